@@ -47,6 +47,14 @@ def test_packed_architectures_match_their_plain_forward_pass(model_type):
     torch.testing.assert_close(through(engine, prompts), expected, atol=1e-4, rtol=0)
 
 
+def test_long_prompts_match_across_packs_and_blocks_of_attention():
+    rng, model = random.Random(0), tiny("qwen2", max_position_embeddings=2048)
+    stem = rng.choices(range(32), k=1100)  # longer than two packs, so that one holds no prompt's end
+    prompts = [stem[:shared] + rng.choices(range(32), k=90) for shared in (1100, 1000, 600, 130, 128, 5, 0)]
+    expected = one_by_one(model, prompts)
+    torch.testing.assert_close(through(TransformersEngine(model), prompts), expected, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("model_type", "overrides"), [("mistral", {"sliding_window": 4}), ("gemma2", {}), ("gpt2", {})]
 )

@@ -17,7 +17,7 @@ from lmunit_harness.errors import LMUnitError
 # Architectures whose output depends only on the mask and positions that we pass, and whose head is one plain product.
 PACKABLE = frozenset({"llama", "mistral", "olmo2", "qwen2", "qwen3"})
 # Large enough for efficient matrix products; attention under a dense mask grows with the square.
-_PACK_TOKENS = {"cpu": 256, "mps": 1024, "cuda": 2048}
+_PACK_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 2048}
 
 
 class TransformersEngine:
@@ -78,6 +78,8 @@ class TransformersEngine:
                 use_cache=True,
                 **{self._cache_argument: cache},
             ).last_hidden_state[0, list(pack.ends.values())]
+            if not pack.ends:
+                return []
             head = self._model.get_output_embeddings()
             hidden = hidden.to(head.weight.device)
             logits = head(hidden).float()
