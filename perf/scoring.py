@@ -6,55 +6,19 @@ python -m perf.scoring DATA JUDGE --reference-python PYTHON
 import json
 import socket
 import sys
-import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import torch
 from transformers import AutoConfig
 
 from lmunit_harness import Case
 from lmunit_harness.cli.table import print_table
-from lmunit_harness.engines.packing import shared_length
-from lmunit_harness.judge.profile import Profile
 from lmunit_harness.judge.tokenizer import ChatTokenizer
 from perf import workloads
+from perf.floor import RateLog, tree
 from perf.measuring import comparison_parser, contend
 
 WARM_UP = [Case("Warm up. " * 80, "Ready.", "Is it warm?")]
-
-
-def product_rate(config, dtype):
-    """The best rate, in FLOP/s, that torch reaches here on the judge's largest matrix product."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    inputs, weight = (
-        torch.randn(rows, config.hidden_size, dtype=dtype, device=device) for rows in (2048, config.intermediate_size)
-    )
-    products = [lambda: torch.nn.functional.linear(inputs, weight)]
-    if device == "cpu":
-        products.append(lambda: torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], ""))
-
-    def seconds(product):
-        started = time.perf_counter()
-        product()[0, 0].item()
-        return time.perf_counter() - started
-
-    return 2 * 2048 * weight.numel() / min(median(seconds(product) for _ in range(41)) for product in products)
-
-
-def tree(cases, tokenizer, config):
-    """The distinct prefix tokens, and the FLOPs of the layers' products and attention for them."""
-    prompts = tokenizer.encode_chats(list(map(Profile.load("lmunit").render, cases)))
-    prompts = sorted(prompt + tokenizer.encode('{"score": ') for prompt in prompts)
-    depths = [
-        d
-        for before, prompt in zip([[], *prompts], prompts, strict=False)
-        for d in range(shared_length(before, prompt), len(prompt))
-    ]
-    heads = config.num_attention_heads + config.num_key_value_heads
-    parameters = config.hidden_size * (2 * heads * config.head_dim + 3 * config.intermediate_size)
-    attention = 4 * config.num_attention_heads * config.head_dim * sum(depths)
-    return len(depths), config.num_hidden_layers * (2 * parameters * len(depths) + attention)
 
 
 def main():
@@ -79,15 +43,17 @@ def main():
         "vllm": (sys.executable, "ours", {"engine": "vllm", "port": port}),
         "card": (sys.executable, "card", {}),
     }
-    found, peaks = {}, {}
+    config, tokenizer = AutoConfig.from_pretrained(options.judge), ChatTokenizer(options.judge)
+    found, processes, rates, machine = {}, [], {}, RateLog(config, options.dtype)
     for who, (python, script, extra) in runs.items():
         if keys := [key for key in drawn if who != "card" or key[1] < options.card_samples]:
             results, measured = contend(
                 python, script, options.judge, options.dtype, [WARM_UP, *map(drawn.get, keys)], **extra
             )
-            found[who], peaks[who] = dict(zip(keys, results[1:], strict=True)), measured.peak_bytes
-    config, tokenizer = AutoConfig.from_pretrained(options.judge), ChatTokenizer(options.judge)
-    rate = product_rate(config, getattr(torch, options.dtype))
+            found[who], rates[who] = dict(zip(keys, results[1:], strict=True)), machine.note(who)
+            besides = measured.seconds - sum(each["seconds"] for each in found[who].values())
+            processes.append([who, f"{besides:.0f}", f"{measured.peak_bytes / 2**30:.1f}"])
+    rate = rates["embedded"]
     trees = {key: tree(cases, tokenizer, config) for key, cases in drawn.items()}
     found["floor"] = {key: {"tokens": tokens, "seconds": flops / rate} for key, (tokens, flops) in trees.items()}
     if options.save:
@@ -95,8 +61,8 @@ def main():
             json.dumps({who: {f"{n} {k}": each for (n, k), each in by.items()} for who, by in found.items()})
         )
     report(drawn, found)
-    print(f"Matrix products: {rate / 1e9:.0f} GFLOP/s in {options.dtype} on {torch.get_num_threads()} threads.")
-    print("Peak memory:", ", ".join(f"{who} {peak / 2**30:.1f} GiB" for who, peak in peaks.items()))
+    print_table(["Process", "Seconds to start, warm up and exit", "Peak GiB"], processes)
+    print(machine)
 
 
 def report(drawn, found):

@@ -8,12 +8,15 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from transformers import AutoConfig
+
 from lmunit_harness.benchmarks import get_benchmark
 from lmunit_harness.benchmarks._reproduction import ORDER
 from lmunit_harness.cli.table import print_table
 from lmunit_harness.reading import read_jsonl
 from lmunit_harness.storage import write_jsonl
 from perf import workloads
+from perf.floor import RateLog
 from perf.measuring import COMMAND, comparison_parser, contend, measure
 
 # The judge calls of a full run, whose proportions the sample keeps.
@@ -47,9 +50,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sampled = write_sample(options.data, folder, options.cases, options.seed)
-        runs = [
-            contend(options.reference_python, "reference", options.judge, options.dtype, [cases]) for cases in sampled
-        ]
+        machine, runs = RateLog(AutoConfig.from_pretrained(options.judge), options.dtype), []
+        for benchmark, cases in zip(ORDER, sampled, strict=True):
+            runs.append(contend(options.reference_python, "reference", options.judge, options.dtype, [cases]))
+            machine.note(benchmark)
         total, scoring = sum(measured.seconds for _, measured in runs), sum(found[0]["seconds"] for found, _ in runs)
         peak = max(measured.peak_bytes for _, measured in runs)
         rows = [["Six reference runs", f"{total:.0f}", "1.00", f"{peak / 2**30:.1f}", ""]]
@@ -65,6 +69,7 @@ def main():
                 "off",
             ]
             measured = measure([COMMAND, "reproduce", "--data", folder, "--output", folder / engine, *judge])
+            machine.note(engine)
             lines = [line for _, line in read_jsonl(folder / engine / "verdicts.jsonl")]
             by_task = defaultdict(list)
             for line in lines:
@@ -84,6 +89,7 @@ def main():
             rows.append([f"reproduce, {engine}", *figures, f"{apart:.1e}"])
     print_table(["Whole job", "Seconds", "Speed-up", "Peak GiB", "Largest score difference"], rows)
     print(f"{len(theirs)} cases in {options.dtype}. The reference spent {scoring:.0f} s of its {total:.0f} s scoring.")
+    print(machine)
 
 
 if __name__ == "__main__":
