@@ -8,15 +8,13 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from statistics import fmean
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from lmunit_harness.errors import LMUnitError
 from lmunit_harness.judge.case import HELPFUL, Case, Verdict
 from lmunit_harness.judge.judge import Judge
 
 Texts = str | Sequence[str]
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
 
 MATCHES = "Does the response give the same answer as the reference answer, whatever its wording?"
 EQUIVALENT = (
@@ -89,7 +87,7 @@ def _against_reference(judge: Judge, test: str, *texts: Texts) -> Verdict | list
     return _each(judge, cases, lambda verdicts: verdicts[0], *texts)
 
 
-def _each(
+def _each[Result](
     judge: Judge, cases: Callable[..., list[Case]], conclude: Callable[[list[Verdict]], Result], *columns: Texts
 ) -> Result | list[Result]:
     """All items go to the judge together."""
@@ -108,7 +106,9 @@ def _each(
     return results if lengths else results[0]
 
 
-def _in_a_thread(mode: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+def _in_a_thread[**Arguments, Result](
+    mode: Callable[Arguments, Result],
+) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
     @wraps(mode)
     async def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         return await asyncio.to_thread(mode, *arguments, **keywords)

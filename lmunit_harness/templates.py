@@ -41,7 +41,7 @@ def fill(source: str, values: Mapping[str, Any]) -> str:
     _spent.set(0)
     try:
         return compiled.render(values)
-    except (jinja2.UndefinedError, LMUnitError):
+    except jinja2.UndefinedError, LMUnitError:
         raise
     except Exception as error:  # a filter or method may raise anything
         raise LMUnitError(f"{source[:200]!r} cannot be filled in: {str(error).rstrip('.')}.") from None

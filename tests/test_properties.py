@@ -51,8 +51,8 @@ def test_order_duplicates_and_batch_size_never_change_a_score(judge_and_scores, 
     monkeypatch.setattr(vllm, "_BATCH_PROMPTS", batch)
     judge._reader._engine._pack_tokens = 7 * batch
     found = judge.score(cases[:cut]) + judge.score(cases[cut:])
-    assert [each.score for each in found] == pytest.approx([alone[case] for case in cases], abs=1e-3)
-    assert len({round(score, 3) for score in alone.values()}) == len(POOL)
+    assert [each.score for each in found] == pytest.approx([alone[case] for case in cases], abs=1e-4)
+    assert len({round(score, 4) for score in alone.values()}) == len(POOL)
 
 
 def save(path, row):

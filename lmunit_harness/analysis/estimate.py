@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import pvariance
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from lmunit_harness.storage import digest
 
-Item = TypeVar("Item")
 _GROUPS = 100
 
 
@@ -60,7 +59,7 @@ def mean(observations: Iterable[Observation]) -> Estimate:
     )
 
 
-def jackknife(
+def jackknife[Item](
     statistic: Callable[[Sequence[Item]], float | None], items: Sequence[Item], cluster: Callable[[Item], str]
 ) -> Estimate:
     """Any statistic, with the error found by leaving out each cluster in turn. It draws no random numbers.
@@ -82,7 +81,9 @@ def jackknife(
     return Estimate(value, stderr if stderr > 1e-12 else None, len(items), groups)
 
 
-def difference(statistic: Callable[[Sequence[Item]], float | None], pairs: Sequence[tuple[Item, Item]]) -> float | None:
+def difference[Item](
+    statistic: Callable[[Sequence[Item]], float | None], pairs: Sequence[tuple[Item, Item]]
+) -> float | None:
     """The statistic of the pairs' second members, less that of their first."""
     first, second = (statistic([pair[side] for pair in pairs]) for side in (0, 1))
     return None if first is None or second is None else second - first

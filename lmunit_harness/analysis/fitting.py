@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +58,7 @@ class _Data:
     labels: Array
     clusters: Array
 
-    def __getitem__(self, rows: Array) -> "_Data":
+    def __getitem__(self, rows: Array) -> _Data:
         return _Data(self.kind, self.sums[:, rows], self.counts[rows], self.labels[rows], self.clusters[rows])
 
     def scores(self, weights: Array) -> Array:
@@ -127,7 +127,7 @@ def _tabulate(rows: Sequence[Sequence[Verdict]], tests: Sequence[str]) -> _Data:
             column = tests.index(verdict.case.entry or "")
             counts[row, column] += 1
             for side, each in enumerate((verdict, *verdict.baselines)):
-                sums[side, row, column] += each.score
+                sums[side, row, column] += cast(float, each.score)
     labels = np.array([verdicts[0].case.label for verdicts in usable], dtype=float)
     return _Data(kind, sums, counts, labels, np.array([digest(cluster_of(verdicts[0].case)) for verdicts in usable]))
 

@@ -1,8 +1,7 @@
 """BiGGen-Bench (Kim et al., 2024): every instance has a rubric of its own."""
 
 from collections.abc import Sequence
-
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 from lmunit_harness.analysis.estimate import Estimate
 from lmunit_harness.analysis.summary import Summary, by_name, by_tag, headline, mean_score, rows

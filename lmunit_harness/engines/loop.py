@@ -4,11 +4,9 @@ import atexit
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from anyio.from_thread import start_blocking_portal
-
-Result = TypeVar("Result")
 
 
 class Loop:
@@ -21,7 +19,7 @@ class Loop:
         self._stack.enter_context(self._portal.wrap_async_context_manager(client))
         atexit.register(self.close)  # any later, the loop's thread is frozen and closing would wait for ever
 
-    def start(self, work: Callable[..., Awaitable[Result]], *arguments: Any) -> Future[Result]:
+    def start[Result](self, work: Callable[..., Awaitable[Result]], *arguments: Any) -> Future[Result]:
         return self._portal.start_task_soon(work, *arguments)
 
     def close(self) -> None:

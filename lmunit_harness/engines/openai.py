@@ -41,7 +41,7 @@ class Endpoint:
     key: str | None = field(repr=False)
 
     @classmethod
-    def find(cls, engine: str, url: str | None, key: str | None) -> "Endpoint":
+    def find(cls, engine: str, url: str | None, key: str | None) -> Endpoint:
         """`key` is ours. The provider's usual variable is read only for the provider's own address."""
         url = url or os.environ.get("OPENAI_BASE_URL" if engine == "openai" else "AZURE_OPENAI_ENDPOINT")
         url = url or (_OPENAI if engine == "openai" else None)

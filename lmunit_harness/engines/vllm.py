@@ -76,7 +76,7 @@ class VllmEngine:
             try:
                 tops = {number: choice["logprobs"]["top_logprobs"][0] for number, choice in choices.items()}
                 yield {number: [_as_float(top[key]) for key in keys] for number, top in tops.items()}
-            except (LookupError, TypeError):  # vLLM ignores request fields that it does not know
+            except LookupError, TypeError:  # vLLM ignores request fields that it does not know
                 raise self._connection.error(
                     "left out the labels' log-probabilities. Use vLLM 0.26 or later."
                 ) from None

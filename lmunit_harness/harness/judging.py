@@ -23,7 +23,7 @@ from lmunit_harness.redaction import redact
 from lmunit_harness.storage import digest, journal_path
 
 # Tasks that have built their requests and await their verdicts. Weak, so that an abandoned run holds no memory.
-_waiting: "weakref.WeakValueDictionary[str, Judging]" = weakref.WeakValueDictionary()
+_waiting: weakref.WeakValueDictionary[str, Judging] = weakref.WeakValueDictionary()
 _REPEAT = "Put the cause right and repeat the run. Verdicts that reached the cache are not judged again."
 
 

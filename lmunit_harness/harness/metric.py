@@ -47,7 +47,7 @@ class _Value(dict[str, Any]):
     figure: str
 
 
-_waiting: "weakref.WeakSet[_Answer]" = weakref.WeakSet()  # weak, because the harness discards values on some tasks
+_waiting: weakref.WeakSet[_Answer] = weakref.WeakSet()  # weak, because the harness discards values on some tasks
 _parsed: dict[str, tuple[Spec, dict[str, Any]]] = {}  # by arguments, which are the same for every doc of a task
 
 

@@ -62,7 +62,7 @@ class Results:
     def verdicts(self) -> list[Verdict]:
         return [verdict for found in self._verdicts.values() for verdict in found]
 
-    def doc_values(self, doc_id: int, own: Mapping[str, Any], absent: Iterable[str]) -> "DocValues":
+    def doc_values(self, doc_id: int, own: Mapping[str, Any], absent: Iterable[str]) -> DocValues:
         """Ours, after the task's `own`. The task's figures come from the verdicts, not from the per-doc means.
 
         `absent` metrics are logged as null, since the harness's W&B table expects them in every sample.

@@ -61,7 +61,7 @@ class SampleFile:
     metrics: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "SampleFile":
+    def read(cls, path: Path) -> SampleFile:
         name = _NAME.fullmatch(path.name)
         results = _results_beside(path)
         task = name["task"] if name else path.stem
@@ -158,7 +158,7 @@ class SampleFile:
             if isinstance(choices, str):
                 choices = doc[choices] if choices in doc else ast.literal_eval(_compile(choices).render(doc))
             return list(choices.values() if isinstance(choices, dict) else choices)[int(str(target))]
-        except (jinja2.TemplateError, SyntaxError, ValueError, TypeError, IndexError):
+        except jinja2.TemplateError, SyntaxError, ValueError, TypeError, IndexError:
             return None
 
     def _query(self, sample: Mapping[str, Any], stored: list[Case]) -> str:
@@ -177,7 +177,7 @@ class SampleFile:
             return None
         try:
             text = str(doc[source]) if source in doc else _compile(source).render(doc)
-        except (jinja2.TemplateError, TypeError, ValueError):
+        except jinja2.TemplateError, TypeError, ValueError:
             return None
         return text if all(prompt is None or text.strip() in prompt for prompt, *_ in _generations(sample)) else None
 

@@ -26,7 +26,7 @@ _LARGEST_BLOCK = 64
 _TOKENIZER_CHECK = 'Query: Is 12.5% naïve?\n\nResponse: {"score": 4} 你好 🙂\n\n\tdef f(x):  return x'
 
 
-def backend_for(settings: Settings, profile: Profile) -> "LocalBackend | RemoteBackend | HostedBackend":
+def backend_for(settings: Settings, profile: Profile) -> LocalBackend | RemoteBackend | HostedBackend:
     if settings.is_hosted:
         from lmunit_harness.judge.hosted import HostedBackend  # the SDK takes half a second to import
 

@@ -10,13 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from lmunit_harness.errors import LMUnitError, tell
 from lmunit_harness.storage import check_format
 
 FORMAT = 1
-Result = TypeVar("Result")
 Row = tuple[str, str, str]  # key, probabilities as JSON, checksum
 
 # SQLite stores a row's texts end to end, so rows can be found in a file whose structure is lost.
@@ -45,7 +43,7 @@ class Cache:
     def check_writable(self) -> None:
         self._use(lambda db: db.execute(f"PRAGMA user_version = {FORMAT}"))
 
-    def _use(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
+    def _use[Result](self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
         if not (path := self.path):
             return None
         try:
@@ -61,7 +59,7 @@ class Cache:
             ) from None
 
 
-def _in_file(path: Path, work: Callable[[sqlite3.Connection], Result]) -> Result:
+def _in_file[Result](path: Path, work: Callable[[sqlite3.Connection], Result]) -> Result:
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path, timeout=120)) as db, db:
         db.text_factory = lambda stored: stored.decode("latin-1")  # all is ASCII, until it is damaged

@@ -51,7 +51,7 @@ class Verdict:
     score: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
     error: str | None = None
-    baselines: tuple["Verdict", ...] = ()
+    baselines: tuple[Verdict, ...] = ()
     rationale: str | None = None  # None unless the judge was asked to explain; "" if it then gave none
 
     @property

@@ -37,7 +37,7 @@ class HostedBackend:
     def check(self) -> None:
         _ = self.identity
 
-    def start(self, stack: ExitStack) -> "ChatReader":
+    def start(self, stack: ExitStack) -> ChatReader:
         engine = stack.enter_context(closing(self._connect()))
         engine.model = self.identity.model
         used = "used {requests:,} requests, {prompt:,} prompt tokens and {completion:,} completion tokens"
@@ -70,7 +70,7 @@ class ChatReader:
                 return
         raise LMUnitError(f"The judge does not answer in the format of profile {self._profile.name}. {reading}")
 
-    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading], None, None]:
+    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading]]:
         unsendable: dict[int, Reading] = {n: why for n, chat in enumerate(chats) if (why := why_unsendable(chat))}
         sent = [index for index in range(len(chats)) if index not in unsendable]
         yield unsendable

@@ -29,7 +29,7 @@ from lmunit_harness.storage import digest
 class Reader(Protocol):
     """What a started backend does, whichever engine is behind it."""
 
-    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading], None, None]: ...
+    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading]]: ...
 
     def write(self, chats: Sequence[Messages]) -> list[str]: ...
 
@@ -169,7 +169,7 @@ def _baseline_cases(case: Case) -> list[Case]:
     return [replace(case, response=response, baselines=()) for response in case.baselines]
 
 
-def _progress_bar(characters: int) -> "tqdm[Any]":
+def _progress_bar(characters: int) -> tqdm[Any]:
     """Counts characters, since cases differ too much in length for their number to predict the time left."""
     return tqdm(
         total=characters,

@@ -33,7 +33,7 @@ class Reader:
         if not profile.reasons_first:
             self._lead_in = self._probe() if profile.lead_in is None else self._spell(profile.lead_in)
 
-    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading], None, None]:
+    def read(self, chats: Sequence[Messages]) -> Generator[dict[int, Reading]]:
         """Every chat's reading by its position, in batches as they arrive. Sorted chats share the most work."""
         ready: dict[int, Reading] = {}
         sent: list[int] = []

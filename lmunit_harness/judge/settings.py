@@ -115,7 +115,7 @@ class Settings(Schema):
         try:
             value = json.loads(value) if isinstance(value, str) else value
             arguments = {name.lstrip("-").replace("-", "_"): item for name, item in value.items()}
-        except (json.JSONDecodeError, AttributeError):
+        except json.JSONDecodeError, AttributeError:
             raise ValueError('give a JSON object such as {"enforce_eager": true}') from None
         if "token" in arguments:
             arguments["hf_token"] = arguments.pop("token")

@@ -44,7 +44,7 @@ def score_responses(
             judged = judge.score_groups(groups, journal=journal, explain=explain)
             signatures = list(map(judge.signature, groups))
         failures = [too_many_unscored(verdicts, judge.settings.max_unscored) for verdicts in judged]
-        scored = list(map(Scored, _titles(inputs), inputs, judged, signatures, failures))
+        scored = list(map(Scored, _titles(inputs), inputs, judged, signatures, failures, strict=True))
         if output:
             write_jsonl(output, (line for each in scored for line in _lines(each)))
     except LMUnitError as error:
