@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -54,11 +56,28 @@ def measure(command, until=None, **popen):
         return measured
 
 
-def contend(python, contender, judge, dtype, samples, **options):
-    """Each sample's seconds, tokens and scores from one process of a contender, and that process's measurements."""
-    with tempfile.TemporaryDirectory() as folder:
-        job, found = Path(folder, "job"), Path(folder, "found")
-        cases = [list(map(asdict, sample)) for sample in samples]
-        job.write_text(json.dumps({"judge": judge, "dtype": dtype, "samples": cases, **options}))
-        measured = measure([python, CONTENDERS / f"{contender}.py", job, found])
-        return json.loads(found.read_text()), measured
+class Contender:
+    """A process that loads a judge, and then scores each sample that it is sent."""
+
+    def __init__(self, python, script, **job):
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile()
+        command = [python, CONTENDERS / f"{script}.py", json.dumps(job)]
+        self._process = ThreadPoolExecutor(1).submit(measure, command, stdin=theirs)
+        self._process.add_done_callback(lambda _: theirs.close())
+
+    def score(self, cases):
+        """The seconds, the tokens computed and the scores."""
+        with suppress(ConnectionError):
+            self._socket.sendall(f"{json.dumps(list(map(asdict, cases)))}\n".encode())
+            if reply := self._replies.readline():
+                return json.loads(reply)
+        sys.exit(f"A contender ended early: {self._process.result()}")
+
+    def close(self):
+        self._socket.shutdown(socket.SHUT_WR)
+
+    @property
+    def measured(self):
+        """Of the whole process, once it is closed."""
+        return self._process.result()

@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 
 import httpx
+from lm_eval.tasks import TaskManager
 
 from lmunit_harness import Case, Judge
 from lmunit_harness.cli.table import print_table
@@ -121,20 +122,19 @@ def start_up(data, judge):
         yield f"`lmunit-harness {argument}`", f"{seconds([COMMAND, argument], times=5):.2f} s"
     imports = [sys.executable, "-c", "import lm_eval.evaluator, lm_eval.models.huggingface, os; os._exit(0)"]
     yield "Importing the harness's `hf` model, and nothing else", f"{seconds(imports):.1f} s"
-    environment = os.environ | {"LMUNIT_MODEL": judge, "LMUNIT_ENGINE": "transformers", "LMUNIT_DATA": str(data)}
+    for whose, everything in {"the harness's tasks and ours": True, "only ours, as `run` does": False}.items():
+        started = time.perf_counter()
+        TaskManager(include_path=str(TASKS_FOLDER), include_defaults=everything)
+        yield f"Indexing {whose}", f"{time.perf_counter() - started:.2f} s"
+    settings = {"MODEL": judge, "ENGINE": "transformers", "DATA": str(data), "CACHE": "off"}
+    environment = os.environ | {f"LMUNIT_{name}": value for name, value in settings.items()}
     common = ["--model", "hf", "--model_args", f"pretrained={judge}", "--device", "cpu", "--tasks", "lmunit_flask"]
+    common += ["--limit", "5", "--gen_kwargs", "max_gen_toks=16"]
     programs = {"lm_eval": [COMMAND.with_name("lm_eval"), "--include_path", TASKS_FOLDER], "run": [COMMAND, "run"]}
     for name, program in programs.items():
-        moments = {
-            "the task is found": "Selected",
-            "the model starts to load": "Using device",
-            "the first answer": "requests:   0%",
-        }
-        for moment, text in moments.items():
-            yield (
-                f"`{name}`, until {moment}",
-                f"{seconds([*program, *common], times=1, until=text, env=environment):.1f} s",
-            )
+        until_loading = seconds([*program, *common], until="Using device", env=environment)
+        yield f"`{name}`, until the model starts to load", f"{until_loading:.1f} s"
+        yield f"`{name}`, 5 short answers, whole", f"{seconds([*program, *common], times=1, env=environment):.1f} s"
 
 
 def main():

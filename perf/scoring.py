@@ -1,24 +1,27 @@
 """Scoring time, start-up excluded, of our two engines beside the reference, the model card's recipe and the floor.
 
 python -m perf.scoring DATA JUDGE --reference-python PYTHON
+
+They take turns on each sample, so that a change in the machine's speed reaches them all alike.
 """
 
 import json
 import socket
 import sys
+import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import geometric_mean, median
 
 from transformers import AutoConfig
 
-from lmunit_harness import Case
 from lmunit_harness.cli.table import print_table
 from lmunit_harness.judge.tokenizer import ChatTokenizer
 from perf import workloads
 from perf.floor import RateLog, tree
-from perf.measuring import comparison_parser, contend
+from perf.measuring import Contender, comparison_parser
 
-WARM_UP = [Case("Warm up. " * 80, "Ready.", "Is it warm?")]
+_REST = 1.0  # seconds, for which an idle vLLM worker keeps a core busy
 
 
 def main():
@@ -38,31 +41,43 @@ def main():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     runs = {
-        "reference": (options.reference_python, "reference", {}),
         "embedded": (sys.executable, "ours", {"engine": "transformers"}),
+        "reference": (options.reference_python, "reference", {}),
         "vllm": (sys.executable, "ours", {"engine": "vllm", "port": port}),
         "card": (sys.executable, "card", {}),
     }
+    if not options.card_samples:
+        del runs["card"]
     config, tokenizer = AutoConfig.from_pretrained(options.judge), ChatTokenizer(options.judge)
-    found, processes, rates, machine = {}, [], {}, RateLog(config, options.dtype)
-    for who, (python, script, extra) in runs.items():
-        if keys := [key for key in drawn if who != "card" or key[1] < options.card_samples]:
-            results, measured = contend(
-                python, script, options.judge, options.dtype, [WARM_UP, *map(drawn.get, keys)], **extra
-            )
-            found[who], rates[who] = dict(zip(keys, results[1:], strict=True)), machine.note(who)
-            besides = measured.seconds - sum(each["seconds"] for each in found[who].values())
-            processes.append([who, f"{besides:.0f}", f"{measured.peak_bytes / 2**30:.1f}"])
-    rate = rates["embedded"]
-    trees = {key: tree(cases, tokenizer, config) for key, cases in drawn.items()}
-    found["floor"] = {key: {"tokens": tokens, "seconds": flops / rate} for key, (tokens, flops) in trees.items()}
+    found, contenders, starts = {who: {} for who in (*runs, "floor")}, {}, {}
+    with ExitStack() as stack:
+        for who, (python, script, extra) in runs.items():
+            started = time.perf_counter()
+            contender = Contender(python, script, judge=options.judge, dtype=options.dtype, **extra)
+            contenders[who] = stack.enter_context(closing(contender))
+            contender.score(workloads.WARM_UP)
+            starts[who] = time.perf_counter() - started
+        rates = []
+        for key, cases in drawn.items():
+            machine = RateLog(config, options.dtype)
+            for who, contender in contenders.items():
+                if who != "card" or key[1] < options.card_samples:
+                    found[who][key] = contender.score(cases)
+                    time.sleep(_REST)
+                if who == "embedded":  # the first in turn, and the one that is compared with the floor
+                    rates.append(machine.note(who))
+            tokens, flops = tree(cases, tokenizer, config)
+            found["floor"][key] = {"tokens": tokens, "seconds": flops / rates[-1]}
     if options.save:
         options.save.write_text(
             json.dumps({who: {f"{n} {k}": each for (n, k), each in by.items()} for who, by in found.items()})
         )
     report(drawn, found)
-    print_table(["Process", "Seconds to start, warm up and exit", "Peak GiB"], processes)
-    print(machine)
+    processes = [
+        [who, f"{starts[who]:.0f}", f"{each.measured.peak_bytes / 2**30:.1f}"] for who, each in contenders.items()
+    ]
+    print_table(["Process", "Seconds to start and warm up", "Peak GiB"], processes)
+    print(f"Matrix products: {min(rates) / 1e9:.0f} to {max(rates) / 1e9:.0f} GFLOP/s in {options.dtype}.")
 
 
 def report(drawn, found):

@@ -6,6 +6,7 @@ python -m perf.whole_job DATA JUDGE --reference-python PYTHON --cases 200
 import random
 import tempfile
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 from transformers import AutoConfig
@@ -17,7 +18,7 @@ from lmunit_harness.reading import read_jsonl
 from lmunit_harness.storage import write_jsonl
 from perf import workloads
 from perf.floor import RateLog
-from perf.measuring import COMMAND, comparison_parser, contend, measure
+from perf.measuring import COMMAND, Contender, comparison_parser, measure
 
 # The judge calls of a full run, whose proportions the sample keeps.
 FULL = {"flask": 2000, "biggen": 3200, "infobench": 927, "rewardbench": 5970, "lfqa": 520, "rewardbench2": 9000}
@@ -52,9 +53,13 @@ def main():
         sampled = write_sample(options.data, folder, options.cases, options.seed)
         machine, runs = RateLog(AutoConfig.from_pretrained(options.judge), options.dtype), []
         for benchmark, cases in zip(ORDER, sampled, strict=True):
-            runs.append(contend(options.reference_python, "reference", options.judge, options.dtype, [cases]))
+            with closing(
+                Contender(options.reference_python, "reference", judge=options.judge, dtype=options.dtype)
+            ) as run:
+                found = run.score(cases)
+            runs.append((found, run.measured))
             machine.note(benchmark)
-        total, scoring = sum(measured.seconds for _, measured in runs), sum(found[0]["seconds"] for found, _ in runs)
+        total, scoring = sum(measured.seconds for _, measured in runs), sum(found["seconds"] for found, _ in runs)
         peak = max(measured.peak_bytes for _, measured in runs)
         rows = [["Six reference runs", f"{total:.0f}", "1.00", f"{peak / 2**30:.1f}", ""]]
         for engine in ("transformers", "vllm"):
@@ -79,7 +84,7 @@ def main():
                 for own in by_task.values()
                 for each in (*own, *(other for line in own for other in line.get("baselines", [])))
             ]
-            theirs = [score for found, _ in runs for score in found[0]["scores"]]
+            theirs = [score for found, _ in runs for score in found["scores"]]
             apart = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
             figures = (
                 f"{measured.seconds:.0f}",

@@ -4,12 +4,14 @@ import random
 from collections import defaultdict
 from dataclasses import replace
 
+from lmunit_harness import Case
 from lmunit_harness.benchmarks import get_benchmark
 from lmunit_harness.reading import read_jsonl
 
 # For the generation tasks: the file of stored answers, its key, and its answer column.
 ANSWERS = {"infobench": ("kqsong__InFoBench", "id", "output"), "flask": ("kaistAI__FLASK", "idx", "response")}
 WORKLOADS = ("infobench", "judge_lfqa", "flask", "judge_rewardbench", "judge_flask", "judge_biggen")
+WARM_UP = [Case("Warm up. " * 80, "Ready.", "Is it warm?")]
 _LONGEST = 24_000  # characters; the stand-in has 8,192 positions
 
 

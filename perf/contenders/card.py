@@ -18,4 +18,4 @@ def score(cases):
         model.generate(**inputs.to(model.device), max_new_tokens=40)
 
 
-job.run(task, score, job.count_embedded_tokens())
+job.run(score, job.count_embedded_tokens())

@@ -3,21 +3,20 @@
 import json
 import sys
 import time
-from pathlib import Path
 
 
 def read():
-    return json.loads(Path(sys.argv[1]).read_text())
+    return json.loads(sys.argv[1])
 
 
-def run(job, score, tokens_so_far):
-    found = []
-    for cases in job["samples"]:
-        tokens, started = tokens_so_far(), time.perf_counter()
-        scores = score(cases)
-        seconds = time.perf_counter() - started
-        found.append({"seconds": seconds, "tokens": tokens_so_far() - tokens, "scores": scores})
-    Path(sys.argv[2]).write_text(json.dumps(found))
+def run(score, tokens_so_far):
+    """Standard input is a socket. Each line from it is a sample, and gets a line in reply."""
+    with open(0, "w", buffering=1, closefd=False) as replies:
+        for line in sys.stdin:
+            cases, tokens, started = json.loads(line), tokens_so_far(), time.perf_counter()
+            scores = score(cases)
+            seconds = time.perf_counter() - started
+            print(json.dumps({"seconds": seconds, "tokens": tokens_so_far() - tokens, "scores": scores}), file=replies)
 
 
 def chat(case):

@@ -34,4 +34,4 @@ with ExitStack() as stack:
         tokens = job.count_embedded_tokens()
     judge = stack.enter_context(Judge(**settings))
     fields = ("query", "response", "unit_test", "rubric", "reference")
-    job.run(task, lambda cases: [v.score for v in judge.score(Case(*map(c.get, fields)) for c in cases)], tokens)
+    job.run(lambda cases: [v.score for v in judge.score(Case(*map(c.get, fields)) for c in cases)], tokens)

@@ -34,7 +34,7 @@ def main():
         return [answer["score"] for answer in answers]
 
     judge.llm.generate = counting
-    job.run(task, score, lambda: sum(counts))
+    job.run(score, lambda: sum(counts))
 
 
 if __name__ == "__main__":
