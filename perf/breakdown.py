@@ -17,18 +17,18 @@ from lmunit_harness.judge.tokenizer import ChatTokenizer
 from perf import workloads
 from perf.floor import RateLog, tree
 
-PARTS = ("Layers' products", "Attention's products", "Mask and softmax", "Head", "Other operators", "Python")
+PARTS = ("Layers' products", "Attention", "Head", "Other operators", "Python")
 
 
 def part(event, config):
     """The one of PARTS that a top-level operator belongs to."""
-    if event.name in ("aten::softmax", "aten::add_"):
-        return "Mask and softmax"
+    if event.name in ("aten::scaled_dot_product_attention", "aten::softmax", "aten::add_"):
+        return "Attention"
     if any(config.vocab_size in shape for shape in event.input_shapes) and event.name != "aten::embedding":
         return "Head"
-    if event.name != "mkldnn::_linear_pointwise":
+    if event.name not in ("aten::linear", "mkldnn::_linear_pointwise"):
         return "Other operators"
-    return "Layers' products" if event.input_shapes[0][0] == 1 else "Attention's products"  # a batch, or heads
+    return "Layers' products" if event.input_shapes[0][0] == 1 else "Attention"  # a batch, or heads
 
 
 def main():

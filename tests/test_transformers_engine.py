@@ -4,55 +4,33 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoConfig, AutoModelForCausalLM
 
 from lmunit_harness.engines.transformers import PACKABLE, TransformersEngine
-
-LABELS = [1, 5, 7]
-
-
-def tiny(model_type, **overrides):
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 8}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128}
-    tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    config = AutoConfig.for_model(model_type, **sizes | tokens | {"initializer_range": 0.3} | overrides)
-    return AutoModelForCausalLM.from_config(config).eval()
+from tests.support.tiny import branching_prompts, one_by_one, through, tiny
 
 
-def one_by_one(model, prompts):
-    """Call this before an engine has had the model, and changed its layers."""
-    with torch.no_grad():
-        return torch.stack([model(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)[LABELS] for prompt in prompts])
-
-
-def through(engine, prompts):
-    found = {number: row for batch in engine.label_logprobs(prompts, LABELS) for number, row in batch.items()}
-    return torch.tensor([found[number] for number in range(len(prompts))])
-
-
-def branching_prompts():
-    rng = random.Random(0)
-    stems = [rng.choices(range(32), k=30) for _ in range(3)]
-    return sorted(
-        rng.choice(stems)[: rng.randint(1, 30)] + rng.choices(range(32), k=rng.randint(0, 9)) for _ in range(20)
-    )
+@pytest.fixture(params=["AVX2", "AVX512"])
+def either_processor(request, monkeypatch):
+    """They get different kernels, and both kinds run on any processor."""
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: request.param)
 
 
 @pytest.mark.parametrize("model_type", sorted(PACKABLE))
-def test_packed_architectures_match_their_plain_forward_pass(model_type):
+def test_packed_architectures_match_their_plain_forward_pass(model_type, either_processor):
     model, prompts = tiny(model_type), branching_prompts()
     expected, engine = one_by_one(model, prompts), TransformersEngine(model, pack_tokens=16)
     assert engine.packs_prompts
     torch.testing.assert_close(through(engine, prompts), expected, atol=1e-4, rtol=0)
 
 
-def test_long_prompts_match_across_packs_and_blocks_of_attention():
+def test_long_prompts_match_across_packs_and_blocks_of_attention(either_processor):
     rng, model = random.Random(0), tiny("qwen2", max_position_embeddings=2048)
     stem = rng.choices(range(32), k=1100)  # longer than two packs, so that one holds no prompt's end
     prompts = [stem[:shared] + rng.choices(range(32), k=90) for shared in (1100, 1000, 600, 130, 128, 5, 0)]
     expected = one_by_one(model, prompts)
-    torch.testing.assert_close(through(TransformersEngine(model), prompts), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        through(TransformersEngine(model, pack_tokens=512), prompts), expected, atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

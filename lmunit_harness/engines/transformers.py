@@ -9,15 +9,14 @@ from typing import Any
 import torch
 from transformers import DynamicCache, GenerationConfig
 
-from lmunit_harness.engines import Tokens
-from lmunit_harness.engines.onednn import ATTENTION, use_onednn
+from lmunit_harness.engines import Tokens, cpu
 from lmunit_harness.engines.packing import Pack, packs
 from lmunit_harness.errors import LMUnitError
 
 # Architectures whose output depends only on the mask and positions that we pass, and whose head is one plain product.
 PACKABLE = frozenset({"llama", "mistral", "olmo2", "qwen2", "qwen3"})
 # Large enough for efficient matrix products; attention under a dense mask grows with the square.
-_PACK_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 2048}
+_PACK_TOKENS = {"cpu": 1024, "mps": 1024, "cuda": 2048}
 
 
 class TransformersEngine:
@@ -32,7 +31,7 @@ class TransformersEngine:
         self.packs_prompts = _can_pack(model.config, self.max_model_len)
         parameters = inspect.signature(model.base_model.forward).parameters
         self._cache_argument = "cache" if "cache" in parameters else "past_key_values"  # by transformers release
-        use_onednn(model, for_attention=self.packs_prompts)
+        cpu.speed_up(model, self.packs_prompts)
         # Nothing but the stop tokens is kept, since a checkpoint may ask for sampling or a repetition penalty.
         stop = model.generation_config.eos_token_id
         model.generation_config = GenerationConfig(eos_token_id=stop, pad_token_id=0, do_sample=False)
@@ -114,7 +113,7 @@ def _can_pack(config: Any, max_model_len: int) -> bool:
     window = getattr(config, "sliding_window", None)
     return (
         config.model_type in PACKABLE
-        and config._attn_implementation in ("sdpa", "eager", ATTENTION)
+        and config._attn_implementation in ("sdpa", "eager", cpu.ATTENTION)
         and rope.get("rope_type") not in ("dynamic", "longrope")  # these depend on the longest prompt in a pass
         and (window is None or window >= max_model_len)
     )
