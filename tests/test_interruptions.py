@@ -13,7 +13,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.processes import BIN, all_ended, command, read_output, wait_for, write_lines
+from tests.support.processes import BIN, all_ended, command, descendants, read_output, title, wait_for, write_lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.vllm]
 DOCS, TESTS = 10, 400
@@ -53,7 +53,7 @@ def interrupt(when, how):
             preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
         )
         try:
-            wait_for(lambda: process.poll() is not None or when(log.read_text(), process.children(recursive=True)), 300)
+            wait_for(lambda: process.poll() is not None or when(log.read_text(), descendants(process.pid)), 300)
             assert process.poll() is None, log.read_text()
             tree = process.children(recursive=True)
             how(process)
@@ -75,15 +75,8 @@ def has_engine(_, processes):
     return any("EngineCore" in title(process) for process in processes)
 
 
-def title(process):
-    try:
-        return " ".join(process.cmdline())
-    except psutil.Error:
-        return ""
-
-
 def kill_server(process):
-    next(each for each in process.children()[0].children() if "serve" in title(each)).kill()
+    next(each for each in descendants(process.pid)[0].children() if "serve" in title(each)).kill()
 
 
 @pytest.mark.parametrize(

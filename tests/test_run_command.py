@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support import builtins, standin
-from tests.support.processes import BIN, all_ended, command, read_lines, read_output, wait_for
+from tests.support.processes import BIN, all_ended, command, descendants, read_lines, read_output, wait_for
 from tests.support.servers import ChatServer, FaultyVllm, chat_reply, http_server
 
 pytestmark = pytest.mark.slow
@@ -118,7 +118,7 @@ def test_a_run_killed_while_judging_continues_and_no_other_models_answers_are_ta
             wait_for(lambda: hanging.is_set() and vllm.scored and not first.poll())
             journal = next((folder / "cache").rglob("journals/*.sqlite"))
             wait_for(lambda: journal.stat().st_size > 30_000 and len(list(journal.parent.iterdir())) == 1)
-            assert not psutil.Process(first.pid).children()  # the model's process has gone before the judge works
+            assert not descendants(first.pid)  # the model's process has gone before the judge works
             first.kill()
         release.set()
         vllm.scored = []

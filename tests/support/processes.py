@@ -52,6 +52,18 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def title(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
+
+
+def descendants(pid):
+    """Leaves out the helper that multiprocessing starts for a progress bar's lock."""
+    return [each for each in psutil.Process(pid).children(recursive=True) if "resource_tracker" not in title(each)]
+
+
 def all_ended(processes):
     def ended(process):
         try:
