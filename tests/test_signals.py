@@ -20,6 +20,6 @@ os.kill(os.getpid(), signal.SIGTERM)
 
 
 def test_sigterm_unwinds_the_command_and_ends_a_forked_worker_however_young():
-    """A worker that missed it would make the harness's bootstrap, and so `run`, wait for ever."""
+    """A worker that missed it would make its pool, and so `run`, wait for ever."""
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
     assert (done.stdout.splitlines()[-1], done.returncode) == ("{-15}", 143)

@@ -10,7 +10,7 @@ from functools import cache
 def exit_on_sigterm() -> None:
     """Not in a fork, though, where a handler in Python can miss the signal.
 
-    The harness forks workers for the error bars of BLEU and F1, sends them SIGTERM, and waits for them without limit.
+    A pool of forked workers, such as `datasets` makes for a task, sends them SIGTERM and waits for them without limit.
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     if sys.platform != "win32":
