@@ -4,7 +4,7 @@ OLDEST := $(VENV)/lm-eval-0.4.12
 PYTEST := OMP_NUM_THREADS=1 $(VENV)/bin/pytest -n 2
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: test test-slow test-oldest test-all lint demo
+.PHONY: test test-slow test-oldest test-all test-gpu lint demo
 
 test: $(VENV)/installed
 	$(PYTEST) --dist loadfile -m "not slow" $(PYTEST_ARGS)
@@ -18,6 +18,9 @@ test-oldest: $(OLDEST)
 test-all: $(OLDEST)
 	$(PYTEST) --dist loadgroup $(PYTEST_ARGS)
 	PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST) -m harness $(PYTEST_ARGS)
+
+test-gpu: $(VENV)/installed
+	$(VENV)/bin/pytest --gpu tests/test_gpu.py $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

@@ -18,7 +18,6 @@ for variable, name in {"HF_HOME": "huggingface", "VLLM_CACHE_ROOT": "vllm"}.item
 os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_CPU_KVCACHE_SPACE": "1"}
 for variable in [name for name in os.environ if name.startswith("LMUNIT_")]:
     del os.environ[variable]
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
@@ -27,6 +26,16 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--forbid-skips", action="store_true", help="fail a test that would be skipped")
+    parser.addoption("--gpu", action="store_true", help="run test_gpu.py; without this, no test sees a GPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if collection_path.name == "test_gpu.py" and not config.getoption("--gpu") else None
 
 
 @pytest.hookimpl(tryfirst=True)
