@@ -6,7 +6,6 @@ The prompts are real cases cut into pieces of about a token's length, so the tre
 """
 
 import argparse
-import copy
 import json
 import re
 import time
@@ -92,6 +91,7 @@ def timed(work, *arguments):
 
 
 @torch.inference_mode()
+@sdpa_kernel(SDPBackend.FLASH_ATTENTION)  # it needs no plan for each new shape
 def padded_batches(model, prompts, batch_tokens=16_384):
     """The usual way to batch: sorted by length and padded on the right, where causal attention needs no mask."""
     waiting, found = sorted(range(len(prompts)), key=lambda number: len(prompts[number])), {}
@@ -135,12 +135,10 @@ def main():
     torch.manual_seed(0)
     config = AutoConfig.for_model(**SHAPES[options.shape], max_position_embeddings=32_768)
     with torch.device(device):
-        plain = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    # The engine changes its model's layers, so it gets a copy of them, with the same weights.
-    shared = {id(parameter): parameter for parameter in plain.parameters()}
-    engine = TransformersEngine(copy.deepcopy(plain, shared), pack_tokens=options.pack_tokens)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    engine = TransformersEngine(model, pack_tokens=options.pack_tokens)
     rate = product_rate(config, device)
-    flops_per_token = 2 * sum(parameter.numel() for parameter in plain.base_model.layers.parameters())
+    flops_per_token = 2 * sum(parameter.numel() for parameter in model.base_model.layers.parameters())
     card = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     print(f"{card}, torch {torch.__version__}: {rate / 1e12:.3g} TFLOP/s in matrix products")
     for name, cases in workloads(options.data).items():
@@ -148,13 +146,12 @@ def main():
         prompts = sorted(tokens for tokens in encoded if len(tokens) < 8192)
         tree = sum(len(pack.tokens) for pack in packs(prompts, 4096))
         through(engine, prompts[:4])
-        padded_batches(plain, prompts[:4])
+        padded_batches(model, prompts[:4])
         if device == "cuda":
             torch.cuda.reset_peak_memory_stats()
         ours, found = timed(through, engine, prompts)
         peak = torch.cuda.max_memory_allocated() if device == "cuda" else 0
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # cuDNN, where it is the default, plans each new shape slowly
-            padded, expected = timed(padded_batches, plain, prompts)
+        padded, expected = timed(padded_batches, model, prompts)
         apart = (torch.tensor(found) - torch.tensor(expected)).abs()
         print(
             f"{name}: {len(prompts)} cases, {sum(map(len, prompts))} tokens, {tree} in the tree, {ours:.1f} s,"
