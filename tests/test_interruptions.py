@@ -56,13 +56,14 @@ def interrupt(when, how):
             wait_for(lambda: process.poll() is not None or when(log.read_text(), descendants(process.pid)), 300)
             assert process.poll() is None, log.read_text()
             tree = process.children(recursive=True)
+            assert len(descendants(process.pid)) >= 2
             how(process)
             status = process.wait(120)
         finally:
             if process.poll() is None:
                 process.kill()
         wait_for(lambda: all_ended(tree), 30)
-        assert len(tree) >= 2 and not list(Path(scratch).glob("lmunit-*"))
+        assert not list(Path(scratch).glob("lmunit-*"))
     assert "Traceback" not in log.read_text().partition("Its log ends")[0]
     return status, log.read_text()
 

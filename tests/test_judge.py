@@ -154,3 +154,9 @@ assert Judge(**{embedded!r}).score([{CASE!r}])[0].score
 print(sorted({{"torch", "lm_eval", "datasets", "transformers", "vllm"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_fp8_is_in_the_signature_only_when_asked_for(checkpoint):
+    cases = [Case("Q", "A", "Good?")]
+    assert "|quant:fp8|" in Judge(model=checkpoint, engine="vllm", quantization="fp8").signature(cases)
+    assert "quant:" not in Judge(model=checkpoint, engine="vllm").signature(cases)
